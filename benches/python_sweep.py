@@ -71,6 +71,27 @@ def arrays(device: partita.Device, size: int) -> Iterator[Row]:
     yield from (row(f"{size} bytes, {name}", body, baseline, theirs[name]) for name, body in ours.items())
 
 
+def operands(device: partita.Device) -> Iterator[Row]:
+    """A launch and its wait, with three arrays that the call imports, beside three that were imported before."""
+    stream, add, length = device.stream(), device.builtin("add"), 77
+    given: dict[str, list[Any]] = {}
+    if device.backend == "cpu":
+        given["NumPy arrays"] = [np.ones(length, np.float32) for _ in range(3)]
+        given["DLPack arrays"] = [array.view(np.recarray) for array in given["NumPy arrays"]]
+    elif device.backend == "cuda":
+        import torch
+
+        given["tensors"] = [torch.ones(length, device=device.id) for _ in range(3)]
+
+    def launch(terms: list[Any]) -> None:
+        stream.launch(add, 1, length, *terms, length)
+        stream.synchronize()
+
+    for name, terms in given.items():
+        buffers = [partita.from_dlpack(term) for term in terms]
+        yield row(name, partial(launch, terms), "buffers", partial(launch, buffers))
+
+
 def threads(device: partita.Device) -> Iterator[Row]:
     """One burst of launches, dealt out to threads that have a stream each."""
     kernel, launches = tiny_kernel(device), 64 * 7 * 3 * 4
@@ -128,6 +149,7 @@ def main() -> None:
     device = partita.device(parser.parse_args().device)
     sweeps = {
         "bytes": (found for size in SIZES for found in arrays(device, size)),
+        "operands": operands(device),
         "threads": threads(device),
         "growth": growth(device),
     }

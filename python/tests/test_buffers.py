@@ -56,8 +56,16 @@ def test_copies_cross_devices(stream):
     assert target.tolist() == source.tolist()
 
 
-def test_numpy_shares_memory_both_ways(cpu):
-    array = np.zeros((2, 3), np.float32)
+class Derived(np.ndarray):
+    """A subclass comes in by DLPack, and a plain array by NumPy's own interface."""
+
+
+by_either_protocol = pytest.mark.parametrize("kind", [np.ndarray, Derived])
+
+
+@by_either_protocol
+def test_numpy_shares_memory_both_ways(cpu, kind):
+    array = np.zeros((2, 3), np.float32).view(kind)
     buffer = partita.from_dlpack(array)
     assert buffer.address == np.from_dlpack(buffer).ctypes.data == np.asarray(buffer).ctypes.data == array.ctypes.data
     assert not np.shares_memory(np.array(buffer), array)
@@ -72,8 +80,9 @@ def test_numpy_sees_queued_work(cpu, slow_copy):
     assert np.asarray(target).tolist() == [1] * 4
 
 
-def test_an_array_lives_until_its_work_ends_and_no_longer(stream):
-    gate, array, buffer = partita.Timeline(), np.arange(4.0), stream.device.empty(4, "float64")
+@by_either_protocol
+def test_an_array_lives_until_its_work_ends_and_no_longer(stream, kind):
+    gate, array, buffer = partita.Timeline(), np.arange(4.0).view(kind), stream.device.empty(4, "float64")
     alive, released = weakref.ref(array), partita.Timeline()
     weakref.finalize(array, released.signal, 1)
     stream.wait(gate.at(1))
@@ -105,16 +114,22 @@ def test_a_producer_from_before_dlpack_1_is_accepted(cpu):
     assert np.asarray(partita.from_dlpack(Old())).tolist() == [0, 1, 2]
 
 
-def test_read_only_arrays_stay_so(cpu):
-    frozen = np.frombuffer(bytes(16), np.float32)
+@by_either_protocol
+def test_read_only_arrays_stay_so(cpu, kind):
+    frozen = np.frombuffer(bytes(16), np.float32).view(kind)
     assert cpu.stream().upload(frozen).shape == (4,)
     assert not np.from_dlpack(partita.from_dlpack(frozen)).flags.writeable
 
 
-def test_transfers_leave_unusual_numpy_arrays_to_dlpack(stream):
-    class Derived(np.ndarray):
-        pass
+@by_either_protocol
+@pytest.mark.parametrize("shape", [(), (0,), (3, 0), (1, 5, 1)])
+def test_an_imported_array_keeps_its_shape_and_dtype(shape, kind):
+    buffer = partita.from_dlpack(np.full(shape, 7, np.int16).view(kind))
+    assert (buffer.shape, buffer.dtype, buffer.device.id) == (shape, "int16", "cpu:0")
+    assert np.asarray(buffer).tolist() == np.full(shape, 7).tolist()
 
+
+def test_unusual_numpy_arrays_are_left_to_dlpack(stream):
     back = stream.download(stream.upload(np.arange(5).view(Derived)), out=np.zeros(5, int).view(Derived))
     assert back.tolist() == [0, 1, 2, 3, 4]
     for dtype in [">f4", "datetime64[s]", "S4", "i2,i2", object]:

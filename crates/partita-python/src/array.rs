@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use partita::{Device, Stream};
 use pyo3::Python;
 
 use crate::dtype::DType;
@@ -28,6 +29,29 @@ impl Drop for Storage {
         // The driver may block this while a stream's queue is full, and another thread may have to empty it.
         Python::try_attach(|py| py.detach(&mut release)).unwrap_or_else(release);
     }
+}
+
+/// What keeps another library's array alive. The last work on it may end on any thread, and its deleter may call Python.
+pub struct Loan<T>(Option<T>);
+
+impl<T> Loan<T> {
+    pub fn new(holder: T) -> Self {
+        Self(Some(holder))
+    }
+}
+
+impl<T> Drop for Loan<T> {
+    fn drop(&mut self) {
+        // While the interpreter shuts down, the deleter is not safe to call.
+        Python::try_attach(|_| drop(self.0.take()));
+        std::mem::forget(self.0.take());
+    }
+}
+
+/// The device `id`, which need not be looked for if `stream` is on it.
+pub fn home(py: Python<'_>, id: &str, stream: Option<&Stream>) -> Result<Device> {
+    let known = stream.map(Stream::device).filter(|device| device.id() == id);
+    Ok(known.cloned().map_or_else(|| py.detach(|| Device::open(id)), Ok)?)
 }
 
 /// A contiguous, row-major array.

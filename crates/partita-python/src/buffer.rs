@@ -8,10 +8,10 @@ use pyo3::types::{PyDict, PyInt, PySlice, PyTuple};
 
 use crate::array::{Array, byte_len};
 use crate::device::Device;
-use crate::dlpack;
 use crate::dtype::DType;
 use crate::error::{Raise, Result, invalid, require, wrong_type};
 use crate::stream::Stream;
+use crate::{dlpack, numpy};
 
 /// A `shape` argument: a number or a sequence of them.
 pub struct Extents(pub Vec<usize>);
@@ -36,12 +36,17 @@ impl FromPyObject<'_, '_> for Extents {
 #[pyclass(module = "partita", frozen)]
 pub struct Buffer(pub Array);
 
+/// A buffer's own array, or a view of another library's.
+fn array_of<'a>(given: &'a Bound<'_, PyAny>, stream: Option<&partita::Stream>) -> Result<Cow<'a, Array>> {
+    if let Ok(buffer) = given.cast::<Buffer>() {
+        return Ok(Cow::Borrowed(&buffer.get().0));
+    }
+    numpy::View::of(given)?.map_or_else(|| dlpack::import(given, stream), |view| view.import(stream)).map(Cow::Owned)
+}
+
 /// `given` as the operand of an operation on `stream`.
 pub fn operand<'a>(given: &'a Bound<'_, PyAny>, stream: &partita::Stream) -> Result<Cow<'a, Array>> {
-    match given.cast::<Buffer>() {
-        Ok(buffer) => Ok(Cow::Borrowed(&buffer.get().0)),
-        Err(_) => dlpack::import(given, Some(stream)).map(Cow::Owned),
-    }
+    array_of(given, Some(stream))
 }
 
 /// Views another library's contiguous array as a buffer, without a copy.
@@ -51,10 +56,7 @@ pub fn operand<'a>(given: &'a Bound<'_, PyAny>, stream: &partita::Stream) -> Res
 #[pyfunction]
 #[pyo3(signature = (array, stream=None))]
 pub fn from_dlpack(array: &Bound<'_, PyAny>, stream: Option<&Stream>) -> Result<Buffer> {
-    match array.cast::<Buffer>() {
-        Ok(buffer) => Ok(Buffer(buffer.get().0.clone())),
-        Err(_) => dlpack::import(array, stream.map(|stream| &stream.0)).map(Buffer),
-    }
+    Ok(Buffer(array_of(array, stream.map(|stream| &stream.0))?.into_owned()))
 }
 
 impl Buffer {

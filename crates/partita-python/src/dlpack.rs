@@ -9,7 +9,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::array::{Array, HOST, byte_len};
+use crate::array::{Array, HOST, Loan, byte_len, home};
 use crate::dtype::DType;
 use crate::error::{Result, invalid, require, wrong_type};
 use crate::{stream, wait};
@@ -31,17 +31,6 @@ fn id_of(place: DLDevice) -> Result<String> {
         DLDeviceType(other) => {
             Err(partita_hal::error!(InvalidDevice, "arrays of DLPack device type {other} cannot be used").into())
         }
-    }
-}
-
-/// Another library's array. The last work on it may end on any thread, and its deleter may call Python.
-struct Loan(Option<ImportedDlpack>);
-
-impl Drop for Loan {
-    fn drop(&mut self) {
-        // While the interpreter shuts down, the deleter is not safe to call.
-        Python::try_attach(|_| drop(self.0.take()));
-        std::mem::forget(self.0.take());
     }
 }
 
@@ -80,8 +69,7 @@ pub fn import(given: &Bound<'_, PyAny>, stream: Option<&partita::Stream>) -> Res
     }
     let id = id_of(dlpark::python::dlpack_device(given.as_borrowed())?)?;
     let stream = stream.filter(|stream| stream.device().id() == id);
-    let device =
-        stream.map_or_else(|| py.detach(|| partita::Device::open(&id)), |stream| Ok(stream.device().clone()))?;
+    let device = home(py, &id, stream)?;
     let consumer = match stream {
         _ if device.facts().host_memory => None,
         Some(stream) => Some(stream.clone()),
@@ -102,7 +90,7 @@ pub fn import(given: &Bound<'_, PyAny>, stream: Option<&partita::Stream>) -> Res
     let address = (tensor.data_ptr() as u64).wrapping_add(tensor.byte_offset());
     let aligned = size == 0 || address.is_multiple_of(dtype.alignment() as u64);
     require!(aligned, InvalidArgument, "the array is not aligned for {dtype}; copy it first");
-    let (read_only, loan) = (imported.flags().contains(DlpackFlags::READ_ONLY), Loan(Some(imported)));
+    let (read_only, loan) = (imported.flags().contains(DlpackFlags::READ_ONLY), Loan::new(imported));
     let bytes = py.detach(|| {
         // SAFETY: DLPack promises the range until the loan is dropped, and the producer has ordered
         // its work before `consumer`, which all ours follows.

@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyCapsule, PyType};
 
-use crate::array::{Outline, Place, byte_len};
+use crate::array::{Array, HOST, Loan, Outline, Place, byte_len, home};
 use crate::dtype::DType;
 use crate::error::Result;
 
@@ -32,7 +32,7 @@ struct Interface {
 /// A plain array, which lives at least as long as this.
 pub struct View<'py> {
     /// Holds the array and `shape`.
-    _capsule: Bound<'py, PyCapsule>,
+    capsule: Bound<'py, PyCapsule>,
     shape: *const [usize],
     dtype: DType,
     read_only: bool,
@@ -60,13 +60,23 @@ impl<'py> View<'py> {
             count => unsafe { std::slice::from_raw_parts(found.shape, count as usize) },
         };
         let (read_only, address, len) = (found.flags & WRITABLE == 0, found.data as u64, byte_len(shape, dtype)?);
-        Ok(Some(Self { _capsule: capsule, shape, dtype, read_only, address, len }))
+        Ok(Some(Self { capsule, shape, dtype, read_only, address, len }))
     }
 
     pub fn outline(&self) -> Outline<'_> {
         let Self { dtype, read_only, address, len, .. } = *self;
         // SAFETY: the capsule has its own copy of the shape.
         Outline { place: Place::Host { address, len }, shape: unsafe { &*self.shape }, dtype, read_only }
+    }
+
+    /// The array as a buffer, which keeps it alive for the work that is queued on it.
+    pub fn import(self, stream: Option<&partita::Stream>) -> Result<Array> {
+        let (py, shape) = (self.capsule.py(), self.outline().shape.to_vec());
+        let Self { capsule, dtype, read_only, address, len, .. } = self;
+        let (device, loan) = (home(py, HOST, stream)?, Loan::new(capsule.unbind()));
+        // SAFETY: the capsule holds the array, and NumPy queues no work of its own.
+        let bytes = py.detach(|| unsafe { device.borrow(address, len, loan) })?;
+        Ok(Array::new(bytes, shape, dtype, read_only))
     }
 }
 
