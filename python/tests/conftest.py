@@ -51,6 +51,12 @@ PARTITA_KERNEL(echo, 8, 1, 8, 8, 8) {
 """
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """`partita run` comes first: once this process has opened the GPU, `--gpus` rightly finds it in use."""
+    items.sort(key=lambda item: item.path.name != "test_run_gpu.py")
+
+
 def pytest_runtest_setup(item):
     required = os.environ.get("PARTITA_REQUIRE", "").split(",")
     if item.get_closest_marker("gpu") and "cuda" not in required and partita.device().backend != "cuda":

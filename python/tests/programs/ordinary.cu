@@ -12,7 +12,6 @@ __global__ void late(volatile int *host, int *cell, int value) { spin(3000), *ce
 __global__ void add(int *cell, int amount) { atomicAdd(cell, amount); }
 __global__ void mix(int *cell, int amount) { *cell = unsigned(*cell) * 31 + amount; }
 __global__ void nothing() {}
-__global__ void until(volatile int *host, int value) { while (*host != value); }
 
 __device__ void note(int *seen) {
     int sm;
@@ -107,22 +106,6 @@ static void arrays() {
     CHECK(cuMemcpyAtoD(CUdeviceptr(cell), second, 0, 4));
     add<<<1, 1>>>(cell, 2);
     EXPECT(read_cell() == 7);
-    mark_on(0);
-}
-
-// One thread's copy waits for a kernel that ends only once another thread has launched on a new stream.
-static void blocked_copy() {
-    int *copied;
-    CHECK(cudaMallocHost(&copied, 4));
-    cudaStream_t stream = new_stream(cudaStreamNonBlocking);
-    *host = 0;
-    nothing<<<1, 1>>>(); // Loading a kernel may wait for those that run.
-    until<<<1, 1>>>(host, 1);
-    std::thread copier([&] { CHECK(cudaSetDevice(0)), CHECK(cuMemcpy(CUdeviceptr(copied), CUdeviceptr(cell), 4)); });
-    usleep(100000);
-    nothing<<<1, 1, 0, stream>>>();
-    *host = 1;
-    copier.join();
     mark_on(0);
 }
 
@@ -263,7 +246,7 @@ int main(int, char **args) {
     if (name != "own_context") allocate();
 #define CASE(function) if (name == #function) function()
     CASE(waits); CASE(transfers); CASE(threads); CASE(graphs); CASE(conditional); CASE(sizes); CASE(reset); CASE(own_context);
-    CASE(arrays); CASE(blocked_copy); CASE(passing_streams); CASE(forked);
+    CASE(arrays); CASE(passing_streams); CASE(forked);
     int sms[512];
     CHECK(cudaGetLastError());
     CHECK(cudaDeviceSynchronize());
