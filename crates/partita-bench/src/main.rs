@@ -89,8 +89,13 @@ fn main() -> anyhow::Result<()> {
                 failed += 1;
             }
         }
+        if !cli.json && !rows.is_empty() {
+            report::print_table(&std::mem::take(&mut rows))?;
+        }
     }
-    report::print(&rows, cli.json)?;
+    if cli.json {
+        report::print_json(&rows)?;
+    }
     ensure!(failed == 0, "{failed} of the benchmarks failed");
     Ok(())
 }

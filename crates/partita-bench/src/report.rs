@@ -49,10 +49,11 @@ pub struct Named<'a> {
     pub row: Row,
 }
 
-pub fn print(rows: &[Named<'_>], json: bool) -> std::io::Result<()> {
-    if json {
-        return writeln!(std::io::stdout(), "{:#}", serde_json::json!({ "rows": rows }));
-    }
+pub fn print_json(rows: &[Named<'_>]) -> std::io::Result<()> {
+    writeln!(std::io::stdout(), "{:#}", serde_json::json!({ "rows": rows }))
+}
+
+pub fn print_table(rows: &[Named<'_>]) -> std::io::Result<()> {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(["ROW", "CASE", "PARTITA", "BASELINE", "", "SPEEDUP", "TARGET"]);
     for Named { name, row, .. } in rows {
