@@ -125,6 +125,18 @@ static void passing_streams() {
     mark_on(0);
 }
 
+// From CUDA 13 on, a launch takes its context from its stream, on a thread that has none.
+static void no_context() {
+    cudaStream_t stream = new_stream(cudaStreamNonBlocking);
+    cudaKernel_t kernel;
+    int version;
+    CHECK(cudaGetKernel(&kernel, mark));
+    CHECK(cuDriverGetVersion(&version));
+    if (version < 13000) return mark_on(stream);
+    void *args[] = {&seen};
+    std::thread([&] { CHECK(cuLaunchKernel(CUfunction(kernel), 4096, 1, 1, 256, 1, 1, 0, stream, args, nullptr)); }).join();
+}
+
 static void forked() { mark_on(0); }
 
 static void threads() {
@@ -246,7 +258,7 @@ int main(int, char **args) {
     if (name != "own_context") allocate();
 #define CASE(function) if (name == #function) function()
     CASE(waits); CASE(transfers); CASE(threads); CASE(graphs); CASE(conditional); CASE(sizes); CASE(reset); CASE(own_context);
-    CASE(arrays); CASE(passing_streams); CASE(forked);
+    CASE(arrays); CASE(no_context); CASE(passing_streams); CASE(forked);
     int sms[512];
     CHECK(cudaGetLastError());
     CHECK(cudaDeviceSynchronize());

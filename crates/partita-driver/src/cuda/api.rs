@@ -192,6 +192,7 @@ pub fn cu() -> &'static Api {
 }
 
 /// The CUDA version that the driver offers, as 13000 for 13.0.
+#[inline]
 pub fn version() -> u32 {
     loaded().version
 }

@@ -50,11 +50,17 @@ impl Primary {
         self.context
     }
 
+    /// Fails in a forked child, which may not call the driver.
+    #[inline]
+    pub fn check_origin(&self) -> Result<()> {
+        self.origin.check("the NVIDIA driver")
+    }
+
     /// Makes the context current until the guard is dropped, which restores what the thread had.
     /// Meanwhile our calls cannot spoil a graph capture that other code has under way.
     #[inline]
     pub fn enter(&self) -> Result<Entered> {
-        self.origin.check("the NVIDIA driver")?;
+        self.check_origin()?;
         // SAFETY: the context is retained.
         unsafe { Entered::new(self.context.0) }
     }
@@ -62,7 +68,7 @@ impl Primary {
     /// As [`enter`](Self::enter), for calls that only queue work, which no capture objects to.
     #[inline]
     pub fn enter_to_queue(&self) -> Result<Option<Entered>> {
-        self.origin.check("the NVIDIA driver")?;
+        self.check_origin()?;
         // SAFETY: the first call writes one handle. The context is retained, and the guard pops it on this thread.
         unsafe {
             if output(|current| cu().cuCtxGetCurrent(current))? == self.context.0 {

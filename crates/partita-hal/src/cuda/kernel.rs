@@ -196,9 +196,9 @@ unsafe fn params(kernel: CUkernel) -> Result<Option<(Vec<usize>, Vec<Param>)>> {
 
 pub(super) struct CudaKernel {
     facts: KernelFacts,
-    /// For graph nodes, which bind it to a context.
+    /// For graph nodes and launches, which bind it to a context.
     pub kernel: Handle<CUkernel>,
-    /// For launches. Green contexts share their primary context's functions.
+    /// For limits, and launches with older drivers. Green contexts share their primary context's functions.
     pub function: Handle<CUfunction>,
     offsets: Option<Vec<usize>>,
     _library: Option<Arc<Library>>,

@@ -23,7 +23,7 @@ use crate::command::with_arg_pointers;
 use crate::staging::Channel;
 use crate::sync::{self, Mutex};
 use crate::vendor::{Handle, output};
-use crate::{Command, Marker, Queue, Result, Shape, Span, ensure};
+use crate::{Command, Launch, Marker, Queue, Result, Shape, Span, ensure};
 
 /// Up to this size the driver puts an upload's bytes straight into its command stream.
 const INLINE_UPLOAD: usize = 32 << 10;
@@ -33,6 +33,9 @@ const WORTH_ASKING: usize = 256 << 10;
 const FRESH: Duration = Duration::from_micros(3);
 /// How long it watches. Handing over to the driver costs a moment, which only a longer kernel hides.
 const WATCH: Duration = Duration::from_micros(500);
+
+/// From this driver on, the launch of a `CUkernel` takes its context from the stream, whichever is current.
+const CONTEXT_FROM_STREAM: u32 = 13000;
 
 const NONE: u64 = 0;
 const SEVERAL: u64 = 1;
@@ -93,6 +96,27 @@ impl CudaQueue {
         &self.context.session
     }
 
+    /// # Safety
+    /// The launch is valid, and the driver can tell its context.
+    #[inline]
+    unsafe fn launch(&self, launch: &Launch<'_>) -> Result<()> {
+        let Shape { grid: [x, y, z], block: [a, b, c], shared_bytes, .. } = launch.shape;
+        let (stream, mut attributes) = (self.handle(), attributes(&launch.shape));
+        // SAFETY: the caller's promise. The driver copies the arguments before it returns.
+        unsafe {
+            let CudaKernel { kernel, function, .. } = own(launch.kernel.get() as &dyn Any)?;
+            let function = if api::version() >= CONTEXT_FROM_STREAM { kernel.0.cast() } else { function.0 };
+            with_arg_pointers(&launch.args, |args| {
+                if attributes.is_empty() {
+                    return cu().cuLaunchKernel(function, x, y, z, a, b, c, shared_bytes, stream, args, null_mut());
+                }
+                cu().cuLaunchKernelEx(&config(&launch.shape, stream, &mut attributes), function, args, null_mut())
+            })?;
+        }
+        self.note_launch();
+        Ok(())
+    }
+
     /// Only a hint, so races do no harm; a burst of launches reads the clock once.
     #[inline]
     fn note_launch(&self) {
@@ -135,41 +159,16 @@ impl Drop for CudaQueue {
 
 impl Queue for CudaQueue {
     unsafe fn submit(&self, command: &Command<'_>) -> Result<()> {
-        let _entered = self.session().primary.enter_to_queue()?;
+        // Making a context current and undoing that costs an eighth of a launch.
+        let by_stream = matches!(command, Command::Launch(_)) && api::version() >= CONTEXT_FROM_STREAM;
+        let primary = &self.session().primary;
+        let _entered = if by_stream { primary.check_origin().map(|()| None) } else { primary.enter_to_queue() }?;
         let stream = self.stream.handle.0;
-        // SAFETY: the command is valid and its targets alive. The driver copies launch arguments,
-        // and the bytes of a copy from ordinary memory, before it returns.
+        // SAFETY: the command is valid and its targets alive. The driver takes the bytes of a copy
+        // from ordinary memory before it returns.
         unsafe {
             match command {
-                Command::Launch(launch) => {
-                    let function = own::<CudaKernel>(launch.kernel.get() as &dyn Any)?.function.0;
-                    let Shape { grid: [x, y, z], block: [a, b, c], shared_bytes, cluster, cooperative } = launch.shape;
-                    with_arg_pointers(&launch.args, |args| {
-                        if cluster.is_none() && !cooperative {
-                            return cu().cuLaunchKernel(
-                                function,
-                                x,
-                                y,
-                                z,
-                                a,
-                                b,
-                                c,
-                                shared_bytes,
-                                stream,
-                                args,
-                                null_mut(),
-                            );
-                        }
-                        let mut attributes = attributes(&launch.shape);
-                        cu().cuLaunchKernelEx(
-                            &config(&launch.shape, stream, &mut attributes),
-                            function,
-                            args,
-                            null_mut(),
-                        )
-                    })?;
-                    self.note_launch();
-                }
+                Command::Launch(launch) => self.launch(launch)?,
                 Command::Fill(to, pattern) => match (pattern.bytes().len(), pattern.word()) {
                     (1, word) => cu().cuMemsetD8Async(to.address(), word as u8, to.len, stream)?,
                     (2, word) => cu().cuMemsetD16Async(to.address(), word as u16, to.len / 2, stream)?,
