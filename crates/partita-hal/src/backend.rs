@@ -233,13 +233,26 @@ pub trait Queue: Any + Send + Sync {
 
     /// The driver's handle. From now on the queue may hold work that it did not see.
     fn lend(&self) -> Result<usize> {
-        Err(error!(Unsupported, "this device's streams have no native handle"))
+        Err(no_handles())
+    }
+
+    /// An untimed marker behind the work so far on any stream of the same device, which the driver calls `handle`.
+    /// A queue that can be lent has this too.
+    ///
+    /// # Safety
+    /// That stream is live.
+    unsafe fn mark_other(&self, _handle: usize) -> Result<Arc<dyn Marker>> {
+        Err(no_handles())
     }
 
     /// Fails while the borrower of a lent queue has put it in a state that forbids waits and markers.
     fn check_waitable(&self) -> Result<()> {
         Ok(())
     }
+}
+
+fn no_handles() -> crate::Error {
+    error!(Unsupported, "this device's streams have no native handle")
 }
 
 /// A place in a queue.

@@ -159,7 +159,7 @@ impl Drop for CudaQueue {
 
 impl Queue for CudaQueue {
     unsafe fn submit(&self, command: &Command<'_>) -> Result<()> {
-        // Making a context current and undoing that costs an eighth of a launch.
+        // Making a context current and undoing that is a noticeable part of a launch.
         let by_stream = matches!(command, Command::Launch(_)) && api::version() >= CONTEXT_FROM_STREAM;
         let primary = &self.session().primary;
         let _entered = if by_stream { primary.check_origin().map(|()| None) } else { primary.enter_to_queue() }?;
@@ -245,6 +245,10 @@ impl Queue for CudaQueue {
     fn lend(&self) -> Result<usize> {
         self.lent.store(true, Relaxed);
         Ok(self.stream.handle.0 as usize)
+    }
+
+    unsafe fn mark_other(&self, handle: usize) -> Result<Arc<dyn Marker>> {
+        Ok(Arc::new(self.session().events.mark(Handle(handle as CUstream), false)?))
     }
 
     fn check_waitable(&self) -> Result<()> {

@@ -65,6 +65,12 @@ impl HipQueue {
         Self { stream, health: Health::default(), context }
     }
 
+    fn mark_on(&self, stream: Handle<Raw>, timed: bool) -> Result<Arc<dyn Marker>> {
+        self.health.check()?;
+        let make = || Event::new(self.stream.device, timed, false);
+        Ok(Arc::new(self.context.session.events.mark(timed, make, |event| event.record(stream))?))
+    }
+
     /// # Safety
     /// Both ranges last until the copy ends, except that HIP is done with ordinary memory on return.
     unsafe fn copy(&self, to: u64, from: u64, len: usize, kind: u32) -> Result<()> {
@@ -113,9 +119,7 @@ impl Queue for HipQueue {
     }
 
     fn mark(&self, timed: bool) -> Result<Arc<dyn Marker>> {
-        self.health.check()?;
-        let make = || Event::new(self.stream.device, timed, false);
-        Ok(Arc::new(self.context.session.events.mark(timed, make, |event| event.record(self.stream.handle))?))
+        self.mark_on(self.stream.handle, timed)
     }
 
     fn wait_for(&self, marker: &Arc<dyn Marker>) -> Result<bool> {
@@ -139,6 +143,10 @@ impl Queue for HipQueue {
 
     fn lend(&self) -> Result<usize> {
         Ok(self.stream.handle.0 as usize)
+    }
+
+    unsafe fn mark_other(&self, handle: usize) -> Result<Arc<dyn Marker>> {
+        self.mark_on(Handle(handle as _), false)
     }
 
     fn check_waitable(&self) -> Result<()> {

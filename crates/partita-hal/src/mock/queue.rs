@@ -66,6 +66,11 @@ impl Queue for MockQueue {
         self.calls.note("lend").map(|()| &raw const *self as usize)
     }
 
+    unsafe fn mark_other(&self, handle: usize) -> Result<Arc<dyn Marker>> {
+        // SAFETY: a handle is the address of a queue, and the caller promises a live one.
+        unsafe { &*(handle as *const Self) }.mark(false)
+    }
+
     // A capture is a state of the queue, which no passing failure of the driver stands for.
     fn check_waitable(&self) -> Result<()> {
         self.calls.standing("check_waitable")

@@ -60,6 +60,21 @@ impl Stream {
         self.lane()?.gate_within(point.as_ref().into(), timeout)
     }
 
+    /// Holds later work back until the work so far on another library's stream has ended. `handle` is the driver's,
+    /// or 0 for its default stream. The caller does not wait for that work, and this stream is [lent](Self::lend).
+    ///
+    /// # Safety
+    /// `handle` is a live stream of the same device. On NVIDIA, it is of the primary context or of a green one.
+    pub unsafe fn follow(&self, handle: usize) -> Result<()> {
+        let lane = self.lane()?;
+        if lane.lend(None)? == handle {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise.
+        let marker = unsafe { lane.queue.mark_other(handle) }?;
+        if lane.queue.wait_for(&marker)? { Ok(()) } else { marker.wait() }
+    }
+
     /// Says that the work queued so far, a borrower's included, writes `buffer`. Work on other
     /// streams that uses the buffer waits for that by itself.
     pub fn produces<T>(&self, buffer: &Buffer<T>) -> Result<()> {

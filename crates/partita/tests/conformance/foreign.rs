@@ -2,10 +2,16 @@
 
 use partita::{Device, ErrorKind, Result};
 
+use crate::harness::Need::Dwell;
 use crate::harness::cases;
-use crate::kit::{MOMENT, PATIENCE, gate, open, refused, stays_unreached, two_streams};
+use crate::kit::{MOMENT, PATIENCE, gate, occupy, open, refused, stays_unreached, two_streams};
 
-cases![a_buffer_can_be_waited_for, other_streams_follow_the_producer_of_a_buffer, a_loan_and_its_waits_can_time_out,];
+cases![
+    a_buffer_can_be_waited_for,
+    other_streams_follow_the_producer_of_a_buffer,
+    a_loan_and_its_waits_can_time_out,
+    a_stream_follows_a_handle[Dwell],
+];
 
 fn a_buffer_can_be_waited_for(device: &Device) -> Result<()> {
     let ([writer, reader], start, buffer) = (two_streams(device)?, gate(), device.alloc::<u32>(8)?);
@@ -43,4 +49,20 @@ fn a_loan_and_its_waits_can_time_out(device: &Device) -> Result<()> {
     stream.synchronize_within(PATIENCE)?;
     open(&second)?;
     stream.wait_within(&second, MOMENT)
+}
+
+fn a_stream_follows_a_handle(device: &Device) -> Result<()> {
+    let [leader, follower] = two_streams(device)?;
+    // SAFETY: each handle is that of a live stream, or is refused before it is used.
+    let follow = |handle| unsafe { follower.follow(handle) };
+    let Ok(handle) = leader.lend() else {
+        refused(follow(0), ErrorKind::Unsupported, "native handle");
+        return Ok(());
+    };
+    let _slow = occupy(&leader, 10 * MOMENT)?;
+    follow(handle).and_then(|()| follow(follower.lend()?))?;
+    assert!(!follower.is_idle()?);
+    follower.synchronize()?;
+    assert!(leader.is_idle()?);
+    Ok(())
 }

@@ -144,6 +144,8 @@ pub fn loans(rig: &mut Rig) -> Result<()> {
     let x = lent.alloc::<u32>(8)?;
     lent.lend_within(PATIENCE)?;
     lent.wait_within(reader.record()?, PATIENCE)?;
+    // SAFETY: the reader is a live stream of the same device.
+    unsafe { lent.follow(reader.lend()?) }?;
     lent.fill(&x, 4)?;
     lent.call(|| Ok(()))?;
     lent.produces(&x)?;
