@@ -10,6 +10,7 @@ import statistics
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -78,7 +79,7 @@ def operands(device: partita.Device) -> Iterator[Row]:
     if device.backend == "cpu":
         given["NumPy arrays"] = [np.ones(length, np.float32) for _ in range(3)]
         given["DLPack arrays"] = [array.view(np.recarray) for array in given["NumPy arrays"]]
-    elif device.backend == "cuda":
+    if device.backend in ("cpu", "cuda") and find_spec("torch"):
         import torch
 
         given["tensors"] = [torch.ones(length, device=device.id) for _ in range(3)]

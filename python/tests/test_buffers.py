@@ -1,7 +1,9 @@
 """Buffers, transfers, kernels, and arrays from NumPy."""
 
 import struct
+import sys
 import weakref
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -127,6 +129,16 @@ def test_an_imported_array_keeps_its_shape_and_dtype(shape, kind):
     buffer = partita.from_dlpack(np.full(shape, 7, np.int16).view(kind))
     assert (buffer.shape, buffer.dtype, buffer.device.id) == (shape, "int16", "cpu:0")
     assert np.asarray(buffer).tolist() == np.full(shape, 7).tolist()
+
+
+def test_an_array_that_pytorch_calls_negated_is_refused(stream, monkeypatch):
+    class Tensor(np.ndarray):
+        def is_neg(self):
+            return True
+
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(Tensor=Tensor))
+    with pytest.raises(partita.InvalidArgumentError, match="resolve_neg"):
+        stream.upload(np.ones(1).view(Tensor))
 
 
 def test_unusual_numpy_arrays_are_left_to_dlpack(stream):

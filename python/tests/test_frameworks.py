@@ -153,10 +153,13 @@ def test_synchronize_and_events_cover_pytorch_work(device):
     assert stream.torch().query()
 
 
+@pytest.mark.parametrize("kind", [torch.Tensor, torch.nn.Parameter])
+@pytest.mark.parametrize("producer", ["default", "new", "ours"])
 @pytest.mark.parametrize("hint", ["same", "other", "none"])
-def test_an_import_follows_its_producer(device, stream, hint):
-    with torch.cuda.stream(torch.cuda.Stream()):
-        tensor = torch.zeros(1000, device="cuda")
+def test_an_import_follows_its_producer(device, stream, hint, producer, kind):
+    producers = {"default": torch.cuda.default_stream, "new": torch.cuda.Stream, "ours": stream.torch}
+    with torch.cuda.stream(producers[producer]()):
+        tensor = torch.zeros(1000, device="cuda").as_subclass(kind)
         torch.cuda._sleep(CYCLES)
         tensor.fill_(1)
         buffer = partita.from_dlpack(tensor, {"same": stream, "other": device.stream(), "none": None}[hint])

@@ -1,8 +1,10 @@
 //! Arrays to and from other libraries, without copies.
 
+use std::ffi::c_void;
+
 use dlpark::ffi::{DLDevice, DLDeviceType};
 use dlpark::metadata::Dynamic;
-use dlpark::python::{CudaStreamRequest, ExportRequest, ImportedDlpack};
+use dlpark::python::{CudaStreamRequest, DlpackStream, ExportRequest, ImportRequest, ImportedDlpack, StreamArg};
 use dlpark::{DlpackFlags, Managed, ManagedTensorBase};
 use pyo3::exceptions::{PyBufferError, PyTypeError};
 use pyo3::intern;
@@ -11,8 +13,8 @@ use pyo3::types::PyDict;
 
 use crate::array::{Array, HOST, Loan, byte_len, home};
 use crate::dtype::DType;
-use crate::error::{Result, invalid, require, wrong_type};
-use crate::{stream, wait};
+use crate::error::{Raise, Result, invalid, require, wrong_type};
+use crate::{stream, torch, wait};
 
 /// What DLPack calls `device`.
 pub fn place_of(device: &partita::Device) -> Result<DLDevice> {
@@ -34,10 +36,34 @@ fn id_of(place: DLDevice) -> Result<String> {
     }
 }
 
-/// Asks for the array, ready on the native stream `consumer`.
-///
-/// This takes the Python protocol, not the C one, which skips the producer's refusals: PyTorch's
-/// of a lazily conjugated tensor, for one.
+/// The lent stream on which an array is to be ready.
+struct Consumer<'py> {
+    py: Python<'py>,
+    stream: partita::Stream,
+    handle: usize,
+}
+
+impl<'py> Consumer<'py> {
+    fn new(py: Python<'py>, stream: partita::Stream) -> Result<Self> {
+        Ok(Self { py, handle: stream::lend(py, &stream)?, stream })
+    }
+}
+
+// SAFETY: the handle is that of a live stream on the array's device.
+unsafe impl DlpackStream for Consumer<'_> {
+    fn as_python_arg(&self, _py: Python<'_>, _place: DLDevice) -> PyResult<StreamArg> {
+        Ok(dlpark::python::consumer::stream::cuda(self.handle as _))
+    }
+
+    unsafe fn wait_for_producer(&self, _place: DLDevice, producer: *mut c_void) -> PyResult<bool> {
+        let (stream, producer) = (&self.stream, producer as usize);
+        // SAFETY: the caller's promise.
+        self.py.detach(|| unsafe { stream.follow(producer) }).map_err(Raise::from)?;
+        Ok(true)
+    }
+}
+
+/// Asks for the array by the Python protocol, ready on the native stream `consumer`.
 fn request(given: &Bound<'_, PyAny>, consumer: Option<usize>) -> PyResult<ImportedDlpack> {
     let (py, options) = (given.py(), PyDict::new(given.py()));
     options.set_item(intern!(py, "stream"), consumer)?;
@@ -67,16 +93,23 @@ pub fn import(given: &Bound<'_, PyAny>, stream: Option<&partita::Stream>) -> Res
     if !given.hasattr(intern!(py, "__dlpack__"))? {
         return Err(wrong_type("expected a buffer or an array that offers DLPack", given));
     }
-    let id = id_of(dlpark::python::dlpack_device(given.as_borrowed())?)?;
+    // The C protocol is several times as quick, but skips the producer's refusals. Only PyTorch's are known.
+    let quick = torch::is_plain(given)?.then(|| ImportRequest::new(given.as_borrowed())).transpose()?;
+    let id =
+        id_of(quick.as_ref().map_or_else(|| dlpark::python::dlpack_device(given.as_borrowed()), |it| it.device())?)?;
     let stream = stream.filter(|stream| stream.device().id() == id);
     let device = home(py, &id, stream)?;
     let consumer = match stream {
         _ if device.facts().host_memory => None,
-        Some(stream) => Some(stream.clone()),
-        None => Some(py.detach(|| device.stream())?),
+        Some(stream) => Some(Consumer::new(py, stream.clone())?),
+        None => Some(Consumer::new(py, py.detach(|| device.stream())?)?),
     };
 
-    let imported = request(given, consumer.as_ref().map(|stream| stream::lend(py, stream)).transpose()?)?;
+    let imported = match quick {
+        Some(quick) => quick.import(consumer.as_ref().map(|consumer| consumer as _), None),
+        None => request(given, consumer.as_ref().map(|consumer| consumer.handle)),
+    }?;
+    let consumer = consumer.map(|consumer| consumer.stream);
     let tensor = imported.validate().map_err(invalid)?;
     require!(id_of(tensor.device())? == id, InvalidDevice, "the array says that it is on {id}, but is elsewhere");
     let dtype = DType::from_dlpack(tensor.dtype())?;

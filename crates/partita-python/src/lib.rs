@@ -19,6 +19,7 @@ mod partition;
 mod share;
 mod stream;
 mod timeline;
+mod torch;
 mod transfer;
 mod tune;
 mod wait;
