@@ -20,9 +20,10 @@ pub struct Row {
 }
 
 impl Row {
-    /// A figure of which less is better.
+    /// A figure of which less is better. It is shown at once, since a table can be minutes away.
     pub fn cost(case: impl Into<String>, unit: &'static str, baseline: &str, [ours, theirs]: [f64; 2]) -> Self {
         let (case, baseline) = (case.into(), baseline.to_owned());
+        eprintln!("  {case}: {ours:.3} {unit}; {baseline}: {theirs:.3}");
         Self { case, unit, value: ours, baseline, baseline_value: theirs, speedup: theirs / ours, target: None }
     }
 
