@@ -17,7 +17,7 @@ pytestmark = pytest.mark.gpu
 
 PROGRAMS = Path(__file__).parent / "programs"
 CASES = ["waits", "transfers", "threads", "graphs", "conditional", "sizes", "reset", "own_context"]
-CASES += ["arrays", "no_context", "passing_streams", "forked"]
+CASES += ["arrays", "chain", "no_context", "passing_streams", "forked"]
 FRAMEWORKS = ["pytorch", "pytorch_graph", "cupy", "jax", "triton"]
 PATIENT = ["--batch", "--max-pause", "1min"]
 

@@ -190,6 +190,20 @@ static void graphs() {
     CHECK(cudaGraphExecDestroy(executable));
 }
 
+// A capture of one stream is a chain, with no edge that another path implies.
+static void chain() {
+    const int count = 300;
+    cudaGraph_t graph = capture([](cudaStream_t on) {
+        for (int i = 1; i < count; i++) add<<<1, 1, 0, on>>>(cell, 1);
+        mark_on(on);
+    });
+    size_t edges;
+    CHECK(cudaGraphGetEdges(graph, nullptr, nullptr, nullptr, &edges));
+    EXPECT(edges == count - 1);
+    CHECK(cudaGraphLaunch(instantiate(graph), 0));
+    EXPECT(read_cell() == count - 1);
+}
+
 static void conditional() {
     cudaGraph_t graph;
     cudaGraphConditionalHandle handle;
@@ -258,7 +272,7 @@ int main(int, char **args) {
     if (name != "own_context") allocate();
 #define CASE(function) if (name == #function) function()
     CASE(waits); CASE(transfers); CASE(threads); CASE(graphs); CASE(conditional); CASE(sizes); CASE(reset); CASE(own_context);
-    CASE(arrays); CASE(no_context); CASE(passing_streams); CASE(forked);
+    CASE(arrays); CASE(chain); CASE(no_context); CASE(passing_streams); CASE(forked);
     int sms[512];
     CHECK(cudaGetLastError());
     CHECK(cudaDeviceSynchronize());

@@ -35,6 +35,16 @@ int cuGraphAddNode_v3(long node, long graph, long after, long edges, long count,
     return SAY("node-in:%ld ", params[10]);
 }
 
+/* Once a capture has begun, each stream follows the node that has its number. */
+static long captured, last_node;
+int cuStreamBeginCapture_v2(void) { return captured = 1, 0; }
+int cuStreamGetCaptureInfo_v3(long stream, int *status, long id, long graph, long **nodes, long edges, long *count) {
+    return *status = captured, last_node = stream, *nodes = &last_node, *count = 1, 0;
+}
+int cuStreamUpdateCaptureDependencies_v2(long stream, long *nodes, long edges, long count, int replace) {
+    return SAY("%s%ld:%ld ", replace ? "only-after" : "also-after", nodes[count - 1], stream);
+}
+
 /* Address 1 is pinned host memory, 2 is the device's, and any other is unknown. */
 int cuPointerGetAttribute(unsigned *kind, int which, long address) { return *kind = address, address > 2; }
 int cuMemcpy(void) { return SAY("copy "); }

@@ -79,6 +79,14 @@ fn every_way_to_the_driver_leads_through_the_fence_and_back() {
 }
 
 #[test]
+fn a_captured_stream_follows_only_its_last_node() {
+    let machine = Machine::new();
+    let mut program = machine.run(&["--units", "16"], &[]);
+    program.ask("capture");
+    assert_eq!(program.ask("linked"), "fence:3 record:7 await:100 run:100 record:100 await:7 only-after100:7");
+}
+
+#[test]
 fn a_child_forked_before_any_work_is_held_too() {
     let machine = Machine::new();
     let mut program = machine.run(&["--units", "16"], &[]);

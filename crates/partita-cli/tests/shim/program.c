@@ -12,7 +12,7 @@ launcher cuLaunchKernel;
 int cuStreamSynchronize(long), cuDeviceGetAttribute(int *, int, int), cuStreamDestroy_v2(long);
 int cuMemcpy(long, long), cuMemcpy2D_v2(long *), cuMemcpyAtoA_v2(void), cuStreamGetDevResource(long, int *, int);
 int cuMemcpyWithAttributesAsync(long, long, long, long, long), cuGraphAddNode_v3(long, long, long, long, long, long *);
-int cuGraphInstantiateWithFlags(long *, long, long), cuGraphLaunch(long, long);
+int cuGraphInstantiateWithFlags(long *, long, long), cuGraphLaunch(long, long), cuStreamBeginCapture_v2(void);
 
 int main(void) {
     long executable, to, from, stream;
@@ -47,6 +47,7 @@ int main(void) {
         if (IS("node")) cuGraphAddNode_v3(0, 0, 0, 0, 0, (long[32]){0});
         int sms[36];
         if (IS("stream-count")) cuStreamGetDevResource(7, sms, 1), printf("%d", sms[24]);
+        if (IS("capture")) cuStreamBeginCapture_v2();
         if (IS("instantiate")) cuGraphInstantiateWithFlags(&executable, 5, 0);
         if (sscanf(way, "graph-%ld", &stream) == 1) cuGraphLaunch(executable, stream);
         if (sscanf(way, "destroy-%ld", &stream) == 1) cuStreamDestroy_v2(stream);

@@ -56,6 +56,8 @@ function_table! { Api, Fault;
     11000 fn cuStreamGetPriority(stream: CUstream, priority: *mut c_int);
     11000 fn cuStreamQuery(stream: CUstream);
     11000 fn cuStreamIsCapturing(stream: CUstream, status: *mut c_uint);
+    12030 fn cuStreamGetCaptureInfo_v3(stream: CUstream, status: *mut c_uint, id: *mut u64, graph: *mut CUgraph, nodes: *mut *const CUgraphNode, edges: *mut *const CUgraphEdgeData, count: *mut usize);
+    12030 fn cuStreamUpdateCaptureDependencies_v2(stream: CUstream, nodes: *const CUgraphNode, edges: *const CUgraphEdgeData, count: usize, flags: c_uint);
     11000 fn cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: c_uint);
     11070 fn cuStreamWriteValue32_v2(stream: CUstream, address: CUdeviceptr, value: u32, flags: c_uint);
     11070 fn cuStreamWaitValue32_v2(stream: CUstream, address: CUdeviceptr, value: u32, flags: c_uint);

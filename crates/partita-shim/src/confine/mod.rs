@@ -10,8 +10,11 @@ pub mod nodes;
 pub mod sizes;
 pub mod transfers;
 
+use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
+use cudarc::driver::sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE;
+use cudarc::driver::sys::CUstreamUpdateCaptureDependencies_flags::CU_STREAM_SET_CAPTURE_DEPENDENCIES;
 use cudarc::driver::sys::{CUcontext, CUdevResource, CUdevice, CUgreenCtx, CUstream, CUstream_flags};
 use partita_driver::cuda::api::cu;
 use partita_driver::cuda::sms;
@@ -113,7 +116,37 @@ impl Detour {
     /// Runs `work` on the green stream, in its place in the order of `stream`.
     #[inline]
     pub fn take(&self, stream: CUstream, work: impl FnOnce(CUstream) -> Result<Status>) -> Result<Status> {
-        between(&self.baton.lock(), stream, self.stream.0, || work(self.stream.0))
+        let baton = self.baton.lock();
+        let status = between(&baton, stream, self.stream.0, || work(self.stream.0))?;
+        if status == SUCCESS {
+            self.forget_earlier_nodes(stream)?;
+        }
+        Ok(status)
+    }
+
+    /// In a capture, a wait adds to the nodes that a stream follows, and only a node of its own replaces them.
+    /// `stream` gets none, so each node would get an edge from all before it. The green stream's nodes follow those.
+    #[inline]
+    fn forget_earlier_nodes(&self, stream: CUstream) -> Result<()> {
+        let (green, mut status, mut nodes, mut edges, mut count) = (self.stream.0, 0, null(), null(), 0);
+        // SAFETY: the first call writes one value to each place. Its arrays last until the next call on the green
+        // stream, which the baton holds off.
+        unsafe {
+            let asked = cu().cuStreamGetCaptureInfo_v3(
+                green,
+                &mut status,
+                null_mut(),
+                null_mut(),
+                &mut nodes,
+                &mut edges,
+                &mut count,
+            );
+            if asked.is_ok() && status == CU_STREAM_CAPTURE_STATUS_ACTIVE as u32 {
+                let replace = CU_STREAM_SET_CAPTURE_DEPENDENCIES as u32;
+                cu().cuStreamUpdateCaptureDependencies_v2(stream, nodes, edges, count, replace)?;
+            }
+        }
+        Ok(())
     }
 
     /// Follows a graph. When it waits for the whole device, driver 580 overlooks one at the end of a
