@@ -10,7 +10,7 @@ use super::gate::MockGate;
 use super::session::MockContext;
 use crate::backend::own;
 use crate::cpu::{self, CpuQueue};
-use crate::{Command, List, Marker, Queue, Result, Span, Unowned};
+use crate::{Command, List, Marker, Queue, Result, Span, Unowned, error};
 
 pub(super) struct MockQueue {
     pub host: CpuQueue,
@@ -67,8 +67,9 @@ impl Queue for MockQueue {
     }
 
     unsafe fn mark_other(&self, handle: usize) -> Result<Arc<dyn Marker>> {
-        // SAFETY: a handle is the address of a queue, and the caller promises a live one.
-        unsafe { &*(handle as *const Self) }.mark(false)
+        // SAFETY: a handle is the address of a queue, and the caller promises a live one, or 0.
+        let other = unsafe { (handle as *const Self).as_ref() };
+        other.ok_or_else(|| error!(Unsupported, "a mock has no default stream"))?.mark(false)
     }
 
     // A capture is a state of the queue, which no passing failure of the driver stands for.

@@ -59,6 +59,9 @@ fn a_stream_follows_a_handle(device: &Device) -> Result<()> {
         refused(follow(0), ErrorKind::Unsupported, "native handle");
         return Ok(());
     };
+    if device.platform().backend() == "mock" {
+        refused(follow(0), ErrorKind::Unsupported, "no default stream");
+    }
     let _slow = occupy(&leader, 10 * MOMENT)?;
     follow(handle).and_then(|()| follow(follower.lend()?))?;
     assert!(!follower.is_idle()?);
