@@ -97,19 +97,20 @@ impl CudaQueue {
     }
 
     /// # Safety
-    /// The launch is valid, and the driver can tell its context.
+    /// The launch is valid. Its context is current, unless the driver takes it `by_stream`.
     #[inline]
-    unsafe fn launch(&self, launch: &Launch<'_>) -> Result<()> {
-        let Shape { grid: [x, y, z], block: [a, b, c], shared_bytes, .. } = launch.shape;
-        let (stream, mut attributes) = (self.handle(), attributes(&launch.shape));
+    unsafe fn launch(&self, launch: &Launch<'_>, by_stream: bool) -> Result<()> {
+        let Shape { grid: [x, y, z], block: [a, b, c], shared_bytes, cooperative, cluster } = launch.shape;
+        let stream = self.handle();
         // SAFETY: the caller's promise. The driver copies the arguments before it returns.
         unsafe {
             let CudaKernel { kernel, function, .. } = own(launch.kernel.get() as &dyn Any)?;
-            let function = if api::version() >= CONTEXT_FROM_STREAM { kernel.0.cast() } else { function.0 };
+            let function = if by_stream { kernel.0.cast() } else { function.0 };
             with_arg_pointers(&launch.args, |args| {
-                if attributes.is_empty() {
+                if !cooperative && cluster.is_none() {
                     return cu().cuLaunchKernel(function, x, y, z, a, b, c, shared_bytes, stream, args, null_mut());
                 }
+                let mut attributes = attributes(&launch.shape);
                 cu().cuLaunchKernelEx(&config(&launch.shape, stream, &mut attributes), function, args, null_mut())
             })?;
         }
@@ -168,7 +169,7 @@ impl Queue for CudaQueue {
         // from ordinary memory before it returns.
         unsafe {
             match command {
-                Command::Launch(launch) => self.launch(launch)?,
+                Command::Launch(launch) => self.launch(launch, by_stream)?,
                 Command::Fill(to, pattern) => match (pattern.bytes().len(), pattern.word()) {
                     (1, word) => cu().cuMemsetD8Async(to.address(), word as u8, to.len, stream)?,
                     (2, word) => cu().cuMemsetD16Async(to.address(), word as u16, to.len / 2, stream)?,
