@@ -73,7 +73,7 @@ def arrays(device: partita.Device, size: int) -> Iterator[Row]:
 
 
 def operands(device: partita.Device) -> Iterator[Row]:
-    """A launch and its wait, with three arrays that the call imports, beside three that were imported before."""
+    """Launches and their wait, with three arrays that the call imports, beside three that were imported before."""
     stream, add, length = device.stream(), device.builtin("add"), 77
     given: dict[str, list[Any]] = {}
     if device.backend == "cpu":
@@ -84,13 +84,16 @@ def operands(device: partita.Device) -> Iterator[Row]:
 
         given["tensors"] = [torch.ones(length, device=device.id) for _ in range(3)]
 
-    def launch(terms: list[Any]) -> None:
-        stream.launch(add, 1, length, *terms, length)
+    def launch(count: int, terms: list[Any]) -> None:
+        for _ in range(count):
+            stream.launch(add, 1, length, *terms, length)
         stream.synchronize()
 
     for name, terms in given.items():
         buffers = [partita.from_dlpack(term) for term in terms]
-        yield row(name, partial(launch, terms), "buffers", partial(launch, buffers))
+        for count in (1, FEW):
+            ours, theirs = partial(launch, count, terms), partial(launch, count, buffers)
+            yield row(f"{name}, {count} in a row", ours, "buffers", theirs, (count, count))
 
 
 def threads(device: partita.Device) -> Iterator[Row]:

@@ -2,6 +2,7 @@
 
 import struct
 import sys
+import threading
 import weakref
 from types import SimpleNamespace
 
@@ -83,8 +84,10 @@ def test_numpy_sees_queued_work(cpu, slow_copy):
 
 
 @by_either_protocol
-def test_an_array_lives_until_its_work_ends_and_no_longer(stream, kind):
-    gate, array, buffer = partita.Timeline(), np.arange(4.0).view(kind), stream.device.empty(4, "float64")
+@pytest.mark.parametrize("length", [4, 3_000_000])
+def test_an_array_lives_until_its_work_ends_and_no_longer(stream, kind, length):
+    gate, buffer = partita.Timeline(), stream.device.empty(length, "float64")
+    array = np.arange(float(length)).view(kind)
     alive, released = weakref.ref(array), partita.Timeline()
     weakref.finalize(array, released.signal, 1)
     stream.wait(gate.at(1))
@@ -93,7 +96,19 @@ def test_an_array_lives_until_its_work_ends_and_no_longer(stream, kind):
     assert alive() is not None
     gate.signal(1)
     released.wait(1, timeout=10)
-    assert stream.download(buffer).tolist() == [0, 1, 2, 3]
+    np.testing.assert_array_equal(stream.download(buffer), np.arange(length))
+
+
+@by_either_protocol
+def test_every_array_of_a_burst_is_let_go_without_a_further_call(stream, kind):
+    buffer, released = stream.device.empty(1, "int64"), threading.Semaphore(0)
+    for index in range(3000):
+        array = np.array([index]).view(kind)
+        weakref.finalize(array, released.release)
+        stream.copy(array, buffer)
+    del array
+    assert all(released.acquire(timeout=10) for _ in range(3000))
+    assert stream.download(buffer).tolist() == [2999]
 
 
 def test_a_buffer_dropped_early_is_not_reused(device, slow_copy):

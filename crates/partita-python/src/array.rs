@@ -31,23 +31,6 @@ impl Drop for Storage {
     }
 }
 
-/// What keeps another library's array alive. The last work on it may end on any thread, and its deleter may call Python.
-pub struct Loan<T>(Option<T>);
-
-impl<T> Loan<T> {
-    pub fn new(holder: T) -> Self {
-        Self(Some(holder))
-    }
-}
-
-impl<T> Drop for Loan<T> {
-    fn drop(&mut self) {
-        // While the interpreter shuts down, the deleter is not safe to call.
-        Python::try_attach(|_| drop(self.0.take()));
-        std::mem::forget(self.0.take());
-    }
-}
-
 /// The device `id`, which need not be looked for if `stream` is on it.
 pub fn home(py: Python<'_>, id: &str, stream: Option<&Stream>) -> Result<Device> {
     let known = stream.map(Stream::device).filter(|device| device.id() == id);

@@ -11,9 +11,10 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::array::{Array, HOST, Loan, byte_len, home};
+use crate::array::{Array, HOST, byte_len, home};
 use crate::dtype::DType;
 use crate::error::{Raise, Result, invalid, require, wrong_type};
+use crate::loan::Loan;
 use crate::{stream, torch, wait};
 
 /// What DLPack calls `device`.
@@ -123,7 +124,7 @@ pub fn import(given: &Bound<'_, PyAny>, stream: Option<&partita::Stream>) -> Res
     let address = (tensor.data_ptr() as u64).wrapping_add(tensor.byte_offset());
     let aligned = size == 0 || address.is_multiple_of(dtype.alignment() as u64);
     require!(aligned, InvalidArgument, "the array is not aligned for {dtype}; copy it first");
-    let (read_only, loan) = (imported.flags().contains(DlpackFlags::READ_ONLY), Loan::new(imported));
+    let (read_only, loan) = (imported.flags().contains(DlpackFlags::READ_ONLY), Loan::new(imported, size));
     let bytes = py.detach(|| {
         // SAFETY: DLPack promises the range until the loan is dropped, and the producer has ordered
         // its work before `consumer`, which all ours follows.

@@ -12,6 +12,7 @@ mod error;
 mod graph;
 mod group;
 mod kernel;
+mod loan;
 mod machine;
 mod numpy;
 mod operators;

@@ -8,9 +8,10 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyCapsule, PyType};
 
-use crate::array::{Array, HOST, Loan, Outline, Place, byte_len, home};
+use crate::array::{Array, HOST, Outline, Place, byte_len, home};
 use crate::dtype::DType;
 use crate::error::Result;
+use crate::loan::Loan;
 
 /// Contiguous in row-major order, aligned, and in the machine's byte order.
 const PLAIN: c_int = 0x1 | 0x100 | 0x200;
@@ -73,7 +74,7 @@ impl<'py> View<'py> {
     pub fn import(self, stream: Option<&partita::Stream>) -> Result<Array> {
         let (py, shape) = (self.capsule.py(), self.outline().shape.to_vec());
         let Self { capsule, dtype, read_only, address, len, .. } = self;
-        let (device, loan) = (home(py, HOST, stream)?, Loan::new(capsule.unbind()));
+        let (device, loan) = (home(py, HOST, stream)?, Loan::new(capsule.unbind(), len));
         // SAFETY: the capsule holds the array, and NumPy queues no work of its own.
         let bytes = py.detach(|| unsafe { device.borrow(address, len, loan) })?;
         Ok(Array::new(bytes, shape, dtype, read_only))
