@@ -23,12 +23,15 @@ pub fn copy_uncached(to: &mut [u8], from: &[u8]) {
 
 #[cfg(target_arch = "x86_64")]
 fn by_vectors<const PAST_CACHE: bool>(to: &mut [u8], from: &[u8]) {
-    use std::arch::x86_64::{__m128i, _mm_sfence, _mm_stream_si128};
+    use std::arch::x86_64::{__m128i, _MM_HINT_T1, _mm_prefetch, _mm_sfence, _mm_stream_si128};
 
     /// Loaded before any of it is stored, so that no load waits for a store at the same offset in another page.
     #[derive(Clone, Copy)]
     #[repr(C, align(64))]
     struct Lines([__m128i; 8]);
+    /// Intel's own prefetching stops at each page's end. Reading several pages in turn suits it too, but slows AMD's
+    /// cores to a quarter.
+    const AHEAD: [usize; 2] = [2048, 2048 + 64];
 
     assert_eq!(to.len(), from.len());
     // SAFETY: any bytes are valid vectors, the targets are aligned, the sources have the same
@@ -40,6 +43,9 @@ fn by_vectors<const PAST_CACHE: bool>(to: &mut [u8], from: &[u8]) {
         head.copy_from_slice(from_head);
         tail.copy_from_slice(from_tail);
         for (to, from) in body.iter_mut().zip(from_body.as_chunks::<{ size_of::<Lines>() }>().0) {
+            if PAST_CACHE {
+                AHEAD.into_iter().for_each(|by| _mm_prefetch::<_MM_HINT_T1>(from.as_ptr().wrapping_add(by).cast()));
+            }
             let Lines(vectors) = from.as_ptr().cast::<Lines>().read_unaligned();
             for (to, vector) in to.0.iter_mut().zip(vectors) {
                 // Plain stores would be compiled to `memcpy`.
