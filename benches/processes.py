@@ -7,6 +7,7 @@ contender meets the same arrivals. Each figure is printed as a line of JSON. The
 import argparse
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -105,8 +106,8 @@ def main() -> None:
             pair[0].ask(), pair[1].ask()
 
         for name, (plain, wrapped) in lonely.items():
-            turns = [(plain.rate(0.5), wrapped.rate(0.5)) for _ in range(3)]
-            report(name, throughput=max(ours for _, ours in turns) / max(theirs for theirs, _ in turns))
+            # The host's speed drifts by a tenth within seconds.
+            report(name, throughput=statistics.median(wrapped.rate(0.1) / plain.rate(0.1) for _ in range(21)))
         alone = trainer.rate(4) if pairs else 0
         for loop in options.loops if pairs else []:
             report(f"alone, {loop} loop", **server.ask(f"{loop} {options.requests}"))

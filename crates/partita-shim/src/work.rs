@@ -4,7 +4,7 @@ use cudarc::driver::sys::{CUlaunchConfig, CUstream};
 use partita_driver::{Result, error};
 
 use crate::call::{Call, SUCCESS, Status};
-use crate::share::{Role, twin};
+use crate::share::{self, Role, twin};
 use crate::streams::Stream;
 
 /// Runs `launch`, which gets the stream to really use, as the program's class demands.
@@ -33,12 +33,16 @@ fn on_stream(call: Call, handle: CUstream, launch: impl FnOnce(&Stream) -> Resul
 }
 
 pub fn kernel<const STREAM: usize>(call: Call) -> Result<Status> {
+    if share::is_alone() {
+        return Ok(call.forward());
+    }
     on_stream(call, call.pointer(STREAM), |stream| submit(stream, false, |real| Ok(call.with(STREAM, real).forward())))
 }
 
 pub fn configured_kernel(call: Call) -> Result<Status> {
     // SAFETY: the first argument is null or a configuration.
-    let Some(&config) = (unsafe { call.pointer::<CUlaunchConfig>(0).as_ref() }) else { return Ok(call.forward()) };
+    let config = unsafe { call.pointer::<CUlaunchConfig>(0).as_ref() };
+    let Some(&config) = config.filter(|_| !share::is_alone()) else { return Ok(call.forward()) };
     let launch = |real| Ok(call.with(0, &CUlaunchConfig { hStream: real, ..config }).forward());
     on_stream(call, config.hStream, |stream| submit(stream, false, launch))
 }

@@ -7,7 +7,7 @@ pub mod urgent;
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Once};
+use std::sync::{Arc, Once, OnceLock};
 
 use cudarc::driver::sys::CUdevice;
 use partita_driver::Result;
@@ -29,6 +29,8 @@ enum Seat {
 }
 
 static SEATS: Mutex<BTreeMap<CUdevice, Seat>> = Mutex::new(BTreeMap::new());
+/// The seat of a program that sees one GPU, and may use all of it.
+static ONLY: OnceLock<Seat> = OnceLock::new();
 static EXITING: AtomicBool = AtomicBool::new(false);
 
 /// What the work in one context does about that of other processes.
@@ -54,6 +56,10 @@ impl Role {
                     Class::Urgent => Seat::Urgent(Requests::join(&path)?),
                     Class::Batch => Seat::Batch(Batch::join(&path, orders().plan)?),
                 };
+                // SAFETY: the call writes one integer.
+                if orders().pieces.is_none() && unsafe { output(|count| cu().cuDeviceGetCount(count)) }? == 1 {
+                    ONLY.get_or_init(|| seat.clone());
+                }
                 seats.entry(home.device).or_insert(seat).clone()
             }
         };
@@ -76,6 +82,16 @@ extern "C" fn at_exit() {
             }
         }
     }
+}
+
+/// Whether a kernel needs nothing from us, whatever its stream. Between a framework's launches the caches go cold, and
+/// looking the stream up is slow.
+#[inline]
+pub fn is_alone() -> bool {
+    ONLY.get().is_some_and(|seat| match seat {
+        Seat::Urgent(requests) => !requests.has_neighbour(),
+        Seat::Batch(batch) => !batch.has_neighbour(),
+    })
 }
 
 pub fn is_exiting() -> bool {
