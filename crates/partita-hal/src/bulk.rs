@@ -34,6 +34,8 @@ fn by_vectors<const PAST_CACHE: bool>(to: &mut [u8], from: &[u8]) {
     const AHEAD: [usize; 2] = [2048, 2048 + 64];
 
     assert_eq!(to.len(), from.len());
+    // A shorter source may well be cached, and prefetching then costs a twentieth.
+    let prefetches = PAST_CACHE && from.len() >= 2 << 20;
     // SAFETY: any bytes are valid vectors, the targets are aligned, the sources have the same
     // length, and the fence comes before anything else touches the targets.
     unsafe {
@@ -43,7 +45,7 @@ fn by_vectors<const PAST_CACHE: bool>(to: &mut [u8], from: &[u8]) {
         head.copy_from_slice(from_head);
         tail.copy_from_slice(from_tail);
         for (to, from) in body.iter_mut().zip(from_body.as_chunks::<{ size_of::<Lines>() }>().0) {
-            if PAST_CACHE {
+            if prefetches {
                 AHEAD.into_iter().for_each(|by| _mm_prefetch::<_MM_HINT_T1>(from.as_ptr().wrapping_add(by).cast()));
             }
             let Lines(vectors) = from.as_ptr().cast::<Lines>().read_unaligned();
