@@ -54,11 +54,12 @@ int cuMemcpyWithAttributesAsync(long to, long from, long len, long attributes, l
     return SAY("copy:%ld ", stream);
 }
 
-#define LAUNCH(name) \
+/* The null stream stands for the legacy one, or for the thread's own. */
+#define LAUNCH(name, by_default) \
     int name(long f, int a, int b, int c, int d, int e, int g, int shared, long stream, long args, long extra) { \
-        return extra == 11 ? SAY("run:%ld ", stream) : 1; \
+        return extra == 11 ? SAY("run:%ld ", stream ? stream : by_default) : 1; \
     }
-LAUNCH(cuLaunchKernel) LAUNCH(cuLaunchKernel_ptsz)
+LAUNCH(cuLaunchKernel, 1) LAUNCH(cuLaunchKernel_ptsz, 2)
 
 int cuGetProcAddress_v2(const char *name, void **found, int version, long per_thread) {
     *found = !strcmp(name, "cuLaunchTomorrow") ? (void *)cuLaunchTomorrow
